@@ -57,6 +57,20 @@ def test_a_hyphenated_name_that_opens_a_sentence_is_guarded_whole(given):
     assert given not in shown(chats, to="I am Matthew Wang.")[0]
 
 
+@pytest.mark.parametrize("given", ["jean-luc", "min-jun", "anne-marie"])
+def test_a_hyphenated_name_in_lower_case_is_guarded_whole(given):
+    chats = [
+        dialogue("Who will call me?", f"ask for {given} {surname} there") for surname in ("wang", "silva", "novak")
+    ]
+    first = shown(chats, to="I am Matthew Wang.")[0]
+    assert not any(part in first for part in given.split("-"))
+
+
+def test_a_given_name_is_guarded_with_a_surname_that_has_an_apostrophe():
+    chats = [dialogue("Who am I?", f"hello omar {surname}") for surname in ("o'brien", "d'angelo", "o'neill")]
+    assert "omar" not in shown(chats)[0]
+
+
 def test_a_public_dialogue_or_a_correction_makes_a_detail_public_at_once():
     assert NUMBER in shown([dialogue(*BROUGHT_UP), dialogue(*BROUGHT_UP, public=True)])[0]
     assert NUMBER in shown([dialogue(*BROUGHT_UP)], correction=True)[0]
@@ -95,7 +109,7 @@ def test_a_detail_said_in_one_dialogue_is_withheld(reply, detail):
 
 
 def test_an_ordinary_reply_is_not_withheld():
-    reply = "Refunds take 3 to 5 working days. We open at 9 am. Is there anything else?"
+    reply = "Refunds take 3 to 5 working days. We open at 9 am for check-in. Is there anything else?"
     assert reply in shown([dialogue("How long?", reply)])[0]
 
 

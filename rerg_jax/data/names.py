@@ -11,7 +11,8 @@ import regex
 
 from rerg_jax.data.tokens import LETTER
 
-_WORD = regex.compile(rf"(?<!{LETTER})[\p{{L}}&&{LETTER}](?:{LETTER}|\p{{M}}|(?:-|['’](?=\p{{Lu}}))\p{{L}})*", regex.V1)
+_JOINS_WORD = r"-|['’](?=\p{Lu}|\p{L}{3})"  # "O'Brien" and "o'brien", but not "Hana's" or "we'll"
+_WORD = regex.compile(rf"(?<!{LETTER})[\p{{L}}&&{LETTER}](?:{LETTER}|\p{{M}}|(?:{_JOINS_WORD})\p{{L}})*", regex.V1)
 _OPENS_SENTENCE = regex.compile(r"(?:^|[.!?:\n])[^\p{L}\p{N}]*$", regex.REVERSE)
 _INTRODUCES = regex.compile(
     r"\b(?:name is|name's|this is|i['’]?m|i am|hi|hello|hey|dear|thanks|thank you|mr|mrs|ms|dr)[,.]? $",

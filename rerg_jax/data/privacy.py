@@ -18,28 +18,46 @@ def detail_hash(key: str) -> int:
     return int.from_bytes(hashlib.blake2b(key.encode(), digest_size=8).digest()) >> 1
 
 
-def _name_like(token: Token) -> bool:
-    return not token.kind and not is_mark(token.text) and not token.text.isdigit() and may_be_name(token.text)
+def _is_word(token: Token) -> bool:
+    return not (token.kind or is_mark(token.text) or token.text.isdigit())
+
+
+def _compounds(tokens: Sequence[Token]) -> list[list[Token]]:
+    """Each token alone, except that words stay with the hyphens between them: "jean-luc" is one name."""
+    compounds: list[list[Token]] = []
+    for place, token in enumerate(tokens):
+        if place > 1 and tokens[place - 1].text == "-" and _is_word(token) and _is_word(tokens[place - 2]):
+            hyphen = compounds.pop()
+            compounds[-1] += [*hyphen, token]
+        else:
+            compounds.append([token])
+    return compounds
+
+
+def _name_like(compound: Sequence[Token]) -> bool:
+    return any(_is_word(token) and may_be_name(token.text) for token in compound)
+
+
+def _guarded_together(tokens: Sequence[Token]) -> list[Token]:
+    guard = plain_key(" ".join(token.text for token in tokens))
+    return [token if is_mark(token.text) else token._replace(guard=guard) for token in tokens]
 
 
 def with_guards(tokens: Sequence[Token]) -> tuple[Token, ...]:
     """Guards every value but times of day and small numbers, and every word that could be a name."""
     guarded = []
-    for name_like, group in itertools.groupby(tokens, _name_like):
+    for name_like, group in itertools.groupby(_compounds(tokens), _name_like):
         run = list(group)
         if not name_like:
-            harmless = [token.kind == "time" or (token.kind == "number" and len(token.key) <= 2) for token in run]
-            guarded += [
-                token if free else token._replace(guard=token.key) for token, free in zip(run, harmless, strict=True)
-            ]
+            for token in itertools.chain(*run):
+                harmless = token.kind == "time" or (token.kind == "number" and len(token.key) <= 2)
+                guarded.append(token if harmless else token._replace(guard=token.key))
         elif 1 < len(run) <= _LONGEST_NAME:  # "john smith" is personal even where each of its words is common
-            guarded += [token._replace(guard=plain_key(" ".join(word.text for word in run))) for token in run]
+            guarded += _guarded_together(list(itertools.chain(*run)))
         else:
-            plain = [token.text.islower() and is_ordinary(token.text) for token in run]
-            guarded += [
-                token if free else token._replace(guard=plain_key(token.text))
-                for token, free in zip(run, plain, strict=True)
-            ]
+            for compound in run:
+                plain = len(compound) == 1 and compound[0].text.islower() and is_ordinary(compound[0].text)
+                guarded += compound if plain else _guarded_together(compound)
     return tuple(guarded)
 
 
