@@ -1,7 +1,7 @@
 """Revise mends or turns down a candidate whose facts are wrong."""
 
 import pytest
-from chat_helpers import HANA, ZORBA, assistant, situation
+from chat_helpers import HANA, ZORBA, assistant, situation, user
 
 from rerg_jax.data.filling import HIDDEN, Filler
 from rerg_jax.data.parsing import Parser
@@ -107,3 +107,25 @@ def test_the_candidate_most_like_the_others_is_chosen():
 def test_a_candidate_with_nothing_left_is_never_chosen():
     assert ballot("", "", "Hello.").choose(0.5, 0.5).place == 2
     assert ballot("", "").choose(0.5, 0.5) is None
+
+
+ONE_ROW = situation(user("A room on the 5th.", state={"date": "the 5th", "number_of_rooms": "1"}), facts=[HANA])
+TODAY = situation(user("Bus 1 at 6 pm today, for 1.", state={"bus": "1", "time": "6 pm", "date": "today"}))
+IN_JUNE = situation(user("In June, on the 5th.", state={"date": "the 5th"}))
+
+
+@pytest.mark.parametrize(
+    ("now", "candidate", "fitted"),
+    [
+        (ONE_ROW, "There are 1 restaurants.", "There is 1 restaurant."),
+        (ONE_ROW, "I found 1 properties for you.", "I found 1 property for you."),
+        (ONE_ROW, "Only 1 is free.", "Only 1 is free."),
+        (ONE_ROW, "You arrive on March 5th.", "You arrive on the 5th."),
+        (IN_JUNE, "You arrive on June 5th.", "You arrive on June 5th."),
+        (TODAY, "That is for 1 people at 6 pm on today.", "That is for 1 person at 6 pm today."),
+        (TODAY, "Bus 1 leaves soon.", "Bus 1 leaves soon."),
+        (ABOUT_HANA, "See what is on today.", "See what is on today."),
+    ],
+)
+def test_the_words_beside_a_value_are_fitted_to_it(now, candidate, fitted):
+    assert revised(candidate, now) == (fitted, False)

@@ -43,6 +43,17 @@ def may_be_name(word: str) -> bool:
     return not is_ordinary(word) or (len(word) > 2 and bool(dictionary().dic.homonyms(word.capitalize())))
 
 
+@functools.lru_cache(maxsize=1 << 10)
+def singular(word: str) -> str:
+    """Gives "city" for "cities", and nothing for a word that is no plural."""
+    if word == "people":
+        return "person"
+    if not (word.islower() and word.endswith("s") and len("has") < len(word) < _LONGEST_WORD):
+        return ""
+    forms = dictionary().lookuper.good_forms(word)
+    return next((form.stem for form in forms if form.suffix and form.suffix.flag == "S" and not form.prefix), "")
+
+
 def find_names(text: str) -> Iterator[tuple[int, int]]:
     """Spans of capitalised names, and of lower-case ones that follow "my name is", "thanks" and the like."""
     words = [word for word in _WORD.finditer(text) if word[0] != "I"]

@@ -10,6 +10,7 @@ from rerg_jax.data.moments import MONTHS
 from rerg_jax.data.names import is_ordinary
 from rerg_jax.data.roles import Situation, Value, field_value, row_name
 from rerg_jax.data.tokens import Token, detokenize, sentences
+from rerg_jax.serving.grammar import fit_to_values
 
 
 class Revised(NamedTuple):
@@ -41,7 +42,8 @@ class Reviser:
                     if old != new
                 ]
                 kept.append(mended)
-        return Revised([self._punctuated(token) for sentence in kept for token in sentence], tuple(notes))
+        fitted = (token for sentence in kept for token in fit_to_values(sentence, self._situation))
+        return Revised(list(map(self._punctuated, fitted)), tuple(notes))
 
     def _punctuated(self, token: Token) -> Token:
         """Tables often lose an address's marks ("Flat 2 B"), which a past reply still has ("Flat 2-B")."""
