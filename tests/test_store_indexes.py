@@ -35,7 +35,6 @@ def large():
     return DenseIndex.build(clustered(dense.TREE_FROM))
 
 
-@needs_scann
 def test_the_same_vectors_build_the_same_tree(large, tmp_path):
     large.save(tmp_path / "first")
     DenseIndex.build(large.vectors).save(tmp_path / "second")
@@ -69,7 +68,6 @@ def test_rows_and_queries_that_are_not_finite_are_refused(backend, bad):
         index.search(vectors, 3)
 
 
-@needs_scann
 def test_the_tree_agrees_with_exact_search(large):
     queries = clustered(100, seed=1)
     pairs = zip(large.search(queries, 10), DenseIndex(large.vectors).search(queries, 10), strict=True)
@@ -84,7 +82,7 @@ def test_a_large_index_finds_the_few_rows_that_are_allowed(large):
     assert sorted(found[1].ids) == np.flatnonzero(allowed)[2:].tolist()
 
 
-def test_a_copied_tree_reads_neither_the_original_nor_a_pickle(large, tmp_path, monkeypatch):
+def test_a_copied_tree_reads_neither_the_original_nor_a_pickle(large, tmp_path):
     large.save(tmp_path / "original")
     shutil.copytree(tmp_path / "original", tmp_path / "copy")
     shutil.rmtree(tmp_path / "original")
@@ -92,9 +90,23 @@ def test_a_copied_tree_reads_neither_the_original_nor_a_pickle(large, tmp_path, 
     (tmp_path / "copy" / "scann_docids.pkl").write_text("unpickling this would raise")
     queries = clustered(20, seed=1)
     assert listed(DenseIndex.load(tmp_path / "copy").search(queries, 5)) == listed(large.search(queries, 5))
-    monkeypatch.setattr(dense, "scann", None)
-    exact = DenseIndex(large.vectors).search(queries, 5)
-    assert listed(DenseIndex.load(tmp_path / "copy").search(queries, 5)) == listed(exact)
+
+
+@needs_scann
+def test_a_tree_opens_whether_or_not_scann_built_it_and_is_installed(large, tmp_path, monkeypatch):
+    queries = clustered(20, seed=1)
+    large.save(tmp_path / "with")
+    with monkeypatch.context() as patch:
+        patch.setattr(dense, "scann", None)
+        exact = DenseIndex(large.vectors).search(queries, 5)
+        assert listed(DenseIndex.load(tmp_path / "with").search(queries, 5)) == listed(exact)
+        (without := DenseIndex.build(large.vectors)).save(tmp_path / "without")
+    assert listed(DenseIndex.load(tmp_path / "without").search(queries, 5)) == listed(without.search(queries, 5))
+
+
+def test_a_large_index_of_few_distinct_vectors_finds_them():
+    vectors = np.tile(clustered(3), (dense.TREE_FROM // 2, 1))
+    assert [set(hits.ids % 3) for hits in DenseIndex.build(vectors).search(vectors[:3], 4)] == [{0}, {1}, {2}]
 
 
 def sparse(row):

@@ -1,4 +1,4 @@
-"""Nearest vectors by dot product: with ScaNN where it is installed, exactly with NumPy elsewhere."""
+"""Nearest vectors by dot product: with ScaNN where it is installed, and with NumPy elsewhere."""
 
 import math
 import os
@@ -7,26 +7,28 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from jaxtyping import Bool, Int
+from jaxtyping import Bool, Float32, Int
 
 from rerg_jax.store.arrays import map_array
 from rerg_jax.store.entries import Vector, Vectors
 from rerg_jax.store.hits import NO_HITS, Hits, best
+from rerg_jax.store.partition import Partition
 
 try:
     from scann.scann_ops.py import scann_ops_pybind as scann
-except ImportError:  # it has wheels for Linux only
+except ImportError:  # it has wheels only for Linux, up to Python 3.13
     scann = None
 
 TREE_FROM = 20_000  # rows; below this, brute force takes a millisecond or two
 ROUNDING = 1e-5  # how far a matrix product of unit vectors may be from the same sum taken row by row
 SCORES_AT_ONCE = 2**24  # bounds the memory of an exact search
+_QUERIES_WORTH_A_PRODUCT = 16
 
 Allowed = Bool[np.ndarray, " rows"] | None
 
 
 class DenseIndex:
-    """ScaNN or a matrix product proposes rows, which are then reordered by their exact scores.
+    """ScaNN, a `Partition` or a matrix product proposes rows, which are then reordered by their exact scores.
 
     Reordering here, and not inside ScaNN, leaves a large index's vectors memory-mapped, and gives
     a row the same score in any index and any batch. `DenseIndex(vectors)` always searches exactly.
@@ -40,9 +42,11 @@ class DenseIndex:
     @classmethod
     def build(cls, vectors: Vectors) -> "DenseIndex":
         vectors = require_finite(vectors)
-        if scann is None or len(vectors) < TREE_FROM:
+        if len(vectors) < TREE_FROM:
             return cls._brute_force(vectors)
         leaves = _leaf_count(len(vectors))
+        if scann is None:
+            return cls(vectors, Partition.build(vectors, leaves))
         builder = scann.builder(vectors, 10, "dot_product")
         # ScaNN's random start has no seed, and its k-means++ has: a resumed run must find the same neighbours.
         builder.tree(leaves, leaves, 50 * leaves, training_iterations=8, spherical=True, random_init=False)
@@ -58,12 +62,16 @@ class DenseIndex:
     def save(self, directory: str | os.PathLike[str]) -> None:
         Path(directory).mkdir(parents=True, exist_ok=True)
         np.save(Path(directory, "vectors.npy"), self.vectors)
-        if self._has_tree:
+        if isinstance(self._searcher, Partition):
+            self._searcher.save(Path(directory, "partition"))
+        elif self._has_tree:
             self._searcher.serialize(os.fspath(directory), relative_path=True)  # or a copy would read the original
 
     @classmethod
     def load(cls, directory: str | os.PathLike[str]) -> "DenseIndex":
         vectors = map_array(Path(directory, "vectors.npy"))
+        if Path(directory, "partition").exists():
+            return cls(vectors, Partition.load(Path(directory, "partition")))
         assets = Path(directory, "scann_assets.pbtxt")
         if scann is None or not assets.exists():
             return cls._brute_force(vectors)
@@ -101,7 +109,7 @@ class DenseIndex:
         step = max(1, SCORES_AT_ONCE // len(self))
         for start in range(0, len(waiting), step):
             batch = waiting[start : start + step]
-            for query, scores in zip(batch, queries[batch] @ self.vectors.T, strict=True):
+            for query, scores in zip(batch, self._all_scores(queries[batch]), strict=True):
                 scores[exclude[query]] = -np.inf
                 rows = np.flatnonzero(np.isfinite(scores) if allowed is None else np.isfinite(scores) & allowed)
                 if len(rows) > k:
@@ -109,9 +117,17 @@ class DenseIndex:
                 found[query] = self._reorder(rows, queries[query], k)
         return [found[query] for query in range(len(queries))]
 
+    def _all_scores(self, queries: Vectors) -> Float32[np.ndarray, "queries rows"]:
+        # A matrix product wakes BLAS's threads, which then spin on the cores that the decoder is about to need.
+        if len(queries) < _QUERIES_WORTH_A_PRODUCT:
+            return np.vecdot(self.vectors, queries[:, None])
+        return queries @ self.vectors.T
+
     def _propose(self, queries: Vectors, k: int, effort: int) -> list[Int[np.ndarray, " proposed"]]:
         count = min(len(self), effort * (3 * k + 70 if self._has_tree else k + 16))
         leaves = _leaf_count(len(self))
+        if isinstance(self._searcher, Partition):
+            return [self._searcher.propose(query, count, effort * max(32, leaves // 32)) for query in queries]
         visited = min(leaves, effort * max(64, leaves // 12)) if self._has_tree else None
         rows, scores = self._searcher.search_batched(queries, count, count, visited)
         # ScaNN pads a short answer with row 0 and a NaN score.
