@@ -67,6 +67,12 @@ def find_mentions(text: str) -> tuple[Mention, ...]:
     return tuple(without_overlaps(found))
 
 
+def find_contacts_and_codes(text: str) -> list[Mention]:
+    """Far quicker than `find_mentions` on the usual text, which has none."""
+    mentions = find_mentions(text) if _HAS_DIGIT_OR_LINK.search(text) else ()
+    return [mention for mention in mentions if mention.kind in CONTACT_KINDS or mention.kind == "code"]
+
+
 @functools.lru_cache(maxsize=1 << 16)
 def identify(value: str) -> tuple[str, str]:
     """The kind and key of a field's value."""

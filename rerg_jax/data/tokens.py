@@ -88,6 +88,7 @@ def detokenize(tokens: Iterable[Token]) -> str:
     return "".join(spaced(token.text for token in tokens))
 
 
+@functools.lru_cache(maxsize=1 << 16)
 def _unit_key(text: str) -> str:
     if _NUMBER.fullmatch(text):
         plain = text.replace(",", "")
@@ -103,7 +104,7 @@ def units(text: str) -> tuple[Unit, ...]:
 @functools.lru_cache(maxsize=1 << 16)
 def plain_key(text: str) -> str:
     """The text without its case, marks and spacing."""
-    return " ".join(unit.key for unit in units(text))
+    return " ".join(map(_unit_key, _UNIT.findall(text)))
 
 
 @functools.lru_cache(maxsize=1 << 16)

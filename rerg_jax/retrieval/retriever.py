@@ -163,9 +163,9 @@ def _precedent(probe: Probe, cases: dict[int, IndexedCase]) -> int | None:
     def situation(terms: Terms) -> list[int]:
         return terms.ids[terms.fields == SITUATION].tolist()
 
-    key = message_key(probe.query.text), probe.query.photo
-    same = [id_ for id_, (case, *_) in cases.items() if (message_key(case.context), case.photo) == key]
-    same = [id_ for id_ in same if situation(cases[id_].terms) == situation(probe.terms)]
+    own, key = situation(probe.terms), (message_key(probe.query.text), probe.query.photo)
+    alike = {id_: indexed.case for id_, indexed in cases.items() if situation(indexed.terms) == own}
+    same = [id_ for id_, case in alike.items() if (message_key(case.context), case.photo) == key]
     return max(same) if 0 < len(same) <= _MOST_PRECEDENTS else None
 
 

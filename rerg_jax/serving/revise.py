@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from rerg_jax.data.filling import HIDDEN, Filler
-from rerg_jax.data.mentions import CONTACT_KINDS, FACT_KINDS, find_mentions
+from rerg_jax.data.mentions import CONTACT_KINDS, FACT_KINDS, find_contacts_and_codes
 from rerg_jax.data.moments import MONTHS
 from rerg_jax.data.names import is_ordinary
 from rerg_jax.data.roles import Situation, Value, field_value, row_name
@@ -74,8 +74,8 @@ class Reviser:
                 return "stated a name or contact that the facts lack"
         for is_value, run in itertools.groupby(sentence, lambda token: bool(token.kind)):
             # Values are checked where they are copied from, but words and digits can add up to a new one.
-            composed = () if is_value else find_mentions(detokenize(run))
-            if any(mention.kind in CONTACT_KINDS | {"code"} and not situation.has(mention.key) for mention in composed):
+            composed = () if is_value else find_contacts_and_codes(detokenize(run))
+            if not all(situation.has(mention.key) for mention in composed):
                 return "made up a number or an address"
         return ""
 
