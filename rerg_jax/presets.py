@@ -76,6 +76,7 @@ BASE: dict[str, Any] = {
         "dropout": 0.2,
         "skip": True,  # a linear path beside the MLP
         "use_question": True,  # read the last user message apart from the context
+        "context_layers": 1,  # of BERT that read the context; 0 is all, which the question always gets
         "max_terms": 80,  # symbolic features of a context; 0 reads none
         "term_buckets": 16384,
         "term_width": 64,
@@ -134,7 +135,7 @@ BASE: dict[str, Any] = {
         "correction_similarity": 0.5,  # how like a corrected question another must be to get its answer
         "pictures": 5,  # the most that are sent with a reply
         "pictures_follow_reply": True,  # False is Σ γₖ qₖ as printed, and sends pictures whenever a case has one
-        "batch_size": 16,  # for each device
+        "batch_size": 0,  # for each device; 0 is 4 on a CPU and 64 elsewhere
         "cache_megabytes": 512,  # of encoded cases
     },
     "eval": {
@@ -219,6 +220,7 @@ PAPER: dict[str, Any] = {
     "retrieval.dropout": 0.0,
     "retrieval.skip": False,
     "retrieval.use_question": False,
+    "retrieval.context_layers": 0,
     "retrieval.max_terms": 0,
     "retrieval.margin": 1.5,
     "retrieval.softness": 0.0,

@@ -31,8 +31,8 @@ _CHOICES = {
     "schedule": ("cosine", "constant"),
 }
 _ABOVE_ZERO = (
-    "batch_size", "evaluations", "learning_rate", "temperature", "width", "embedding", "hidden", "lines", "positives",
-    "cases", "context_length", "reply_length", "dense_candidates", "min_dialogues",
+    "train.batch_size", "evaluations", "learning_rate", "temperature", "width", "embedding", "hidden", "lines",
+    "positives", "cases", "context_length", "reply_length", "dense_candidates", "min_dialogues",
 )  # fmt: skip
 
 
@@ -64,8 +64,9 @@ def _config(changes: Mapping[str, Any]) -> ConfigDict:
             raise InputError(f"{name} is {value!r}: it takes a {type(_DEFAULTS[name]).__name__}") from None
         if (choices := _CHOICES.get(name) or _CHOICES.get(last)) and value not in choices:
             raise InputError(f"{name} is {value!r}: choose from {', '.join(map(str, choices))}")
-        if isinstance(value, int | float) and (value < 0 or (value == 0 and last in _ABOVE_ZERO)):
-            raise InputError(f"{name} is {value}: it must be {'above' if last in _ABOVE_ZERO else 'at least'} 0")
+        above_zero = name.endswith(tuple(f".{ending}" for ending in _ABOVE_ZERO))
+        if isinstance(value, int | float) and (value < 0 or (value == 0 and above_zero)):
+            raise InputError(f"{name} is {value}: it must be {'above' if above_zero else 'at least'} 0")
     if config.reuse.matching and config.reuse.width % 4:
         raise InputError(f"reuse.width is {config.reuse.width}: with reuse.matching it must be a multiple of 4")
     return config

@@ -117,10 +117,14 @@ def in_fixed_batches(items: Sequence[Any], many: int, few: int = 1) -> Iterator[
 
 
 def map_rows(
-    function: Callable[[Any], Shaped[Array, "batch ..."]], batch: Any, rows_per_device: int
+    function: Callable[[Any], Shaped[Array, "batch ..."]],
+    batch: Any,
+    rows_per_device: int,
+    trim: Callable[[Any], Any] = lambda part: part,
 ) -> Shaped[np.ndarray, "rows ..."]:
-    """Applies a jitted function to one or more rows in just two shapes: full batches, or one row a device."""
+    """Applies a jitted function to one or more rows in full batches, or one row a device. `trim` sees each first."""
     total = len(jax.tree.leaves(batch)[0])
     parts = in_fixed_batches(range(total), rows_per_device)
-    results = [function(shard_batch(pad_rows(take_rows(batch, slice(p[0], p[-1] + 1)), rows))) for p, rows in parts]
+    padded = (pad_rows(trim(take_rows(batch, slice(part[0], part[-1] + 1))), rows) for part, rows in parts)
+    results = [function(shard_batch(part)) for part in padded]
     return np.concatenate(jax.device_get(results))[:total]

@@ -6,6 +6,7 @@ import pytest
 from encoder_helpers import assert_gradients_agree_on_one_and_four_devices, picture, steps, tiny_config
 
 from rerg_jax.data.dialogue import Picture
+from rerg_jax.models.bert import Bert, BertShape
 from rerg_jax.retrieval.context_encoder import ContextEncoder, ContextInput, select
 from rerg_jax.retrieval.image_encoder import ImageEncoder
 from rerg_jax.retrieval.text_encoder import TextEncoder
@@ -59,6 +60,17 @@ def test_the_head_learns_to_rank_by_pictures_and_terms(encoder, features, tmp_pa
     np.testing.assert_allclose(alone, trained.project(features)[4:5], atol=1e-4)
     assert np.linalg.norm(alone) == pytest.approx(1, abs=1e-5)
     assert loaded.project(select(features, slice(0))).shape == (0, loaded.width)
+
+
+def test_the_context_gets_the_first_layers_of_bert_and_the_question_gets_all(tmp_path):
+    shape = BertShape(vocabulary=64, positions=32, width=16, layers=2, heads=2, hidden=16)
+    params = Bert(shape).init(make_key(0), np.zeros((1, 1), np.int32), np.ones((1, 1), bool))["params"]
+    deep, shallow = (TextEncoder(Bert(dataclasses.replace(shape, layers=n)), params, None, 32) for n in (2, 1))
+    ContextEncoder.from_settings(tiny_config({"retrieval.context_layers": 1}).retrieval, deep, None).save(tmp_path)
+    features = ContextEncoder.load(tmp_path, "float32").features(EXAMPLES.inputs[:1])
+    np.testing.assert_allclose(features.text, shallow.embed(["topic 0"]), atol=1e-6)
+    np.testing.assert_allclose(features.question, deep.embed(["topic 0"]), atol=1e-6)
+    assert not np.allclose(features.text, features.question, atol=1e-2)
 
 
 def test_a_picture_without_pixels_is_no_picture(encoder):

@@ -52,6 +52,12 @@ class Bert(nn.Module):
     dropout: float = 0.0  # above 0, calls need a "dropout" key
     rematerialize: bool = False  # recompute each layer in the backward pass, to save memory
 
+    @nn.nowrap
+    def up_to(self, layers: int) -> "Bert":
+        """A model that takes the same weights and stops after that many layers. 0 is all of them."""
+        kept = min(layers, self.shape.layers) or self.shape.layers
+        return self.clone(shape=dataclasses.replace(self.shape, layers=kept))
+
     @nn.compact
     def __call__(
         self, tokens: Int[Array, "batch tokens"], mask: Bool[Array, "batch tokens"]

@@ -31,6 +31,13 @@ class Source(NamedTuple):
     encoded: Encoded
     ids: Int[Array, "batch groups length"]
     shared: Bool[Array, "batch groups length"]  # the other source has that word too
+    key_columns: Float[Array, "batch width groups length"]  # transposed once here, or every step would do it
+
+    @classmethod
+    def of(
+        cls, encoded: Encoded, ids: Int[Array, "batch groups length"], shared: Bool[Array, "batch groups length"]
+    ) -> "Source":
+        return cls(encoded, ids, shared, jnp.moveaxis(encoded.keys, -1, 1))
 
     def holds(self, words: Int[Array, "batch ..."]) -> Bool[Array, "batch ... groups length"]:
         ids = jnp.expand_dims(self.ids, range(1, words.ndim))
@@ -89,7 +96,7 @@ class Copy(nn.Module):
         if clues is None:
             scores = _additive_scores(source.encoded.keys, query, self.score)
         else:
-            scores = jnp.einsum("bqd,bgld->bqgl", query[..., : self.width], source.encoded.keys)
+            scores = jnp.einsum("bqd,bdgl->bqgl", query[..., : self.width], source.key_columns)
             clue_weights = query[..., self.width :] + 4 * self.clue_bias
             scores = scores * self.width**-0.5 + (clues * clue_weights[..., None, None]).sum(2)
         weights = masked_softmax(scores, real)

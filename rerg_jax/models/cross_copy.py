@@ -36,7 +36,8 @@ class Memory(NamedTuple):
     cases: Source
     case_logits: Float[Array, "batch cases"]
     summary: Float[Array, "batch width"]
-    reading_keys: Float[Array, "batch heads context head_width"] | None
+    reading_keys: Float[Array, "batch heads head_width context"] | None
+    reading_values: Float[Array, "batch heads context head_width"] | None
 
 
 class Carry(NamedTuple):
@@ -119,13 +120,14 @@ class CrossCopy(nn.Module):
         states, summary = self._encode(sources.context)
         context_ids, case_ids = sources.context_ids[:, None], sources.case_ids
         same = (context_ids[..., None, None] == case_ids[:, None, None]) & (case_ids > WITHHELD)[:, None, None]
-        context = Source(self.vertical_copy.encode(states[:, None]), context_ids, same.any((-2, -1)))
+        context = Source.of(self.vertical_copy.encode(states[:, None]), context_ids, same.any((-2, -1)))
         case_logits = (summary[:, None] * cases.summaries).sum(-1) * self._scale
-        reading_keys = None
+        reading_keys = reading_values = None
         if self.matching:
             case_logits += self.case_prior(sources.case_scores[..., None])[..., 0]
-            reading_keys = _split_heads(self.reading_key(states))
-        memory = Memory(context, Source(cases.replies, case_ids, same.any((1, 2))), case_logits, summary, reading_keys)
+            reading_keys, reading_values = _split_heads(self.reading_key(states)).mT, _split_heads(states)
+        replies = Source.of(cases.replies, case_ids, same.any((1, 2)))
+        memory = Memory(context, replies, case_logits, summary, reading_keys, reading_values)
         batch = len(summary)
         carry = Carry(
             jnp.repeat(summary[:, None], lines, 1),
@@ -197,12 +199,12 @@ class CrossCopy(nn.Module):
     def _read_context(
         self, memory: Memory, hidden: Float[Array, "batch steps width"], written: Float[Array, "batch steps 1 context"]
     ) -> Float[Array, "batch steps width"]:
-        assert memory.reading_keys is not None
+        assert memory.reading_keys is not None and memory.reading_values is not None
         query = _split_heads(self.reading_query(hidden))
-        scores = jnp.einsum("bhqd,bhld->bhql", query, memory.reading_keys) * query.shape[-1] ** -0.5
+        scores = query @ memory.reading_keys * query.shape[-1] ** -0.5
         scores += 4 * self.reading_written[..., None] * written.swapaxes(1, 2)
         weights = masked_softmax(scores, (memory.context.ids != PAD)[:, None])
-        read = jnp.einsum("bhql,bhld->bqhd", weights, _split_heads(memory.context.encoded.states[:, 0]))
+        read = (weights @ memory.reading_values).swapaxes(1, 2)
         return self.reading_norm(hidden + self._drop(self.reading_out(read.reshape(hidden.shape))))
 
     def _read_cases(

@@ -31,6 +31,7 @@ class RankingHead(nn.Module):
     max_terms: int
     term_buckets: int
     term_width: int
+    context_layers: int = 0  # of BERT, behind `Features.text`; 0 is all
 
     @nn.compact
     def __call__(self, features: Features, train: bool = False) -> Float[Array, "contexts width"]:

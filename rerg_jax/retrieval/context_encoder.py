@@ -22,7 +22,9 @@ from rerg_jax.training.randomness import make_key
 
 __all__ = ["ContextEncoder", "ContextInput", "Features", "select"]
 
-_HEAD_SETTINGS = ("width", "hidden", "dropout", "skip", "use_question", "max_terms", "term_buckets", "term_width")
+_HEAD_SETTINGS = (
+    "width", "hidden", "dropout", "skip", "use_question", "max_terms", "term_buckets", "term_width", "context_layers"
+)  # fmt: skip
 _ROWS_PER_DEVICE = 128
 
 
@@ -81,15 +83,23 @@ class ContextEncoder:
     def features(self, inputs: Sequence[ContextInput]) -> Features:
         """Runs BERT and the ResNet. The result holds for any head on these encoders, so it is worth keeping."""
         count = len(inputs)
-        questions = [context.question for context in inputs] if self.head.use_question else []
-        vectors = self.text.embed([context.text for context in inputs] + questions)
-        question = vectors[count:] if self.head.use_question else np.zeros((count, 0), np.float32)
+        text = self.text.embed([context.text for context in inputs], self.head.context_layers)
+        question = np.zeros((count, 0), np.float32)
+        if self.head.use_question:
+            question = self.text.embed([context.question for context in inputs])
         image = np.zeros((count, self.image.width if self.image else 0), np.float32)
         has_image = np.zeros(count, bool)
         if self.image is not None:
             shown = {row: picture for row, context in enumerate(inputs) if (picture := context.visible_picture)}
             image[list(shown)], has_image[list(shown)] = self.image.embed(list(shown.values())), True
-        return Features(vectors[:count], question, image, has_image, self.padded_terms(inputs))
+        return Features(text, question, image, has_image, self.padded_terms(inputs))
+
+    def warm_up(self, bulk: bool) -> None:
+        self.text.warm_up(bulk, self.head.context_layers)
+        if self.head.use_question:
+            self.text.warm_up(bulk)
+        if self.image:
+            self.image.warm_up(bulk)
 
     def padded_terms(self, inputs: Sequence[ContextInput]) -> UInt32[np.ndarray, "contexts max_terms"]:
         padded = np.zeros((len(inputs), self.head.max_terms), np.uint32)

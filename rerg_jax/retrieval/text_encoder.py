@@ -25,7 +25,7 @@ from rerg_jax.runtime import matmul_dtype
 from rerg_jax.training.progress import progress_bar
 from rerg_jax.training.randomness import make_key
 
-_LENGTH_BUCKETS = (16, 32, 48, 64, 96, 128, 192, 256, 384)
+_LENGTH_BUCKETS = (8, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384)
 _ROWS_PER_DEVICE = 32
 _TEXTS_AT_A_TIME = 1024
 _WORD = re.compile(r"\w+|[^\w\s]")
@@ -109,28 +109,31 @@ class TextEncoder:
                 ids[row, : len(text_ids)], lengths[row] = text_ids, len(text_ids)
         return Tokens(ids, lengths)
 
-    def embed(self, texts: Sequence[str]) -> Float[np.ndarray, "texts width"]:
+    def embed(self, texts: Sequence[str], layers: int = 0) -> Float[np.ndarray, "texts width"]:
+        """With `layers`, the outputs of that layer instead of the last."""
         row_of = {text: row for row, text in enumerate(dict.fromkeys(texts))}
         tokens = self.tokenize(list(row_of))
-        buckets = self._padded_lengths[np.searchsorted(self._padded_lengths, tokens.lengths)]
+        longest_first = np.argsort(-tokens.lengths, kind="stable")
         vectors = np.empty((len(row_of), self.width), np.float32)
         with progress_bar("embedding texts", len(row_of), "text", hidden=len(row_of) < _TEXTS_AT_A_TIME) as bar:
-            for length in np.unique(buckets):
-                bucket = np.flatnonzero(buckets == length)
-                for start in range(0, len(bucket), _TEXTS_AT_A_TIME):
-                    rows = bucket[start : start + _TEXTS_AT_A_TIME]
-                    vectors[rows] = self._encode(Tokens(tokens.ids[rows, :length], tokens.lengths[rows]))
-                    bar.update(len(rows))
+            for start in range(0, len(row_of), _TEXTS_AT_A_TIME):
+                rows = longest_first[start : start + _TEXTS_AT_A_TIME]
+                vectors[rows] = self._encode(sharding.take_rows(tokens, rows), layers)
+                bar.update(len(rows))
         return vectors[[row_of[text] for text in texts]]
 
-    def warm_up(self, bulk: bool) -> None:
+    def warm_up(self, bulk: bool, layers: int = 0) -> None:
         rows = 1 + bulk * _ROWS_PER_DEVICE * jax.local_device_count()
         for length in self._padded_lengths:
-            self._encode(Tokens(np.zeros((rows, length), np.int32), np.ones(rows, np.int32)))
+            self._encode(Tokens(np.zeros((rows, length), np.int32), np.full(rows, length, np.int32)), layers)
 
-    def _encode(self, tokens: Tokens) -> Float[np.ndarray, "texts width"]:
-        encode = functools.partial(_encode_jitted, self.model, self._inference_params)
-        return sharding.map_rows(encode, tokens, _ROWS_PER_DEVICE)
+    def _encode(self, tokens: Tokens, layers: int) -> Float[np.ndarray, "texts width"]:
+        encode = functools.partial(_encode_jitted, self.model.up_to(layers), self._inference_params)
+        return sharding.map_rows(encode, tokens, _ROWS_PER_DEVICE, self._cut_padding)
+
+    def _cut_padding(self, tokens: Tokens) -> Tokens:
+        length = self._padded_lengths[np.searchsorted(self._padded_lengths, tokens.lengths.max())]
+        return tokens._replace(ids=tokens.ids[:, :length])
 
     @functools.cached_property
     def _padded_lengths(self) -> Int[np.ndarray, " lengths"]:

@@ -82,10 +82,8 @@ class Responder:
 
     def warm_up(self, bulk: bool = True) -> None:
         """Compiles now all that a reply can need, so that none waits for it. Without `bulk`, for one at a time."""
-        encoder, composer = self._retrieval.indexer.encoder, self.composer(held_out=True)
-        encoder.text.warm_up(bulk)
-        if encoder.image:
-            encoder.image.warm_up(bulk)
+        composer = self.composer(held_out=True)
+        self._retrieval.indexer.encoder.warm_up(bulk)
         (query,) = self.queries([read_request([{"role": "user", "content": "Hello"}], "warm_up", None)])
         for count in {1, 1 + bulk * (REQUESTS_AT_A_TIME - 1)}:
             found = composer.retriever.search([query] * count, self.config.reuse.cases)

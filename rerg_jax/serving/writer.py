@@ -4,7 +4,7 @@ import collections
 import contextlib
 import functools
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import cachetools
@@ -25,6 +25,7 @@ from rerg_jax.models.weights import for_inference
 from rerg_jax.retrieval.retriever import Hit, Retrieved
 
 _CASES_PER_DEVICE = 32
+_CPU_BATCH, _ACCELERATOR_BATCH = 4, 64  # a CPU pays for every line that waits for the longest
 
 
 class Brief(NamedTuple):
@@ -53,7 +54,7 @@ class Writer:
             may_withhold=settings.revise,
             **{n: settings[n] for n in names},
         )
-        self._batch_size = settings.batch_size
+        self._batch_size = settings.batch_size or (_CPU_BATCH if jax.default_backend() == "cpu" else _ACCELERATOR_BATCH)
         self._encodings: cachetools.LRUCache[int, EncodedCases] = cachetools.LRUCache(
             settings.cache_megabytes * 2**20, lambda case: sum(array.nbytes for array in jax.tree.leaves(case))
         )
@@ -71,12 +72,13 @@ class Writer:
 
     def draft(self, briefs: Sequence[Brief]) -> list[Drafts]:
         by_size = collections.defaultdict(list)
-        for place, brief in enumerate(briefs):
-            by_size[brief.size].append(place)
-        running = []
+        # A batch runs until its longest reply ends, and a reply is about as long as its cases.
+        for place in sorted(range(len(briefs)), key=lambda place: np.count_nonzero(briefs[place].sources.case_ids)):
+            by_size[briefs[place].size].append(place)
+        encoded, running = self._encode([hit for brief in briefs for hit in brief.hits]), []
         for size, places in by_size.items():
             for part, rows in sharding.in_fixed_batches(places, self._batch_size):
-                inputs = self._inputs([briefs[place] for place in part], rows, size)
+                inputs = self._inputs([briefs[place] for place in part], encoded, rows, size)
                 running.append((part, decoder.decode(self._module, self._strategy, self._params, *inputs)))
         drafts = {}
         for part, (words, weights) in jax.device_get(running):
@@ -89,7 +91,8 @@ class Writer:
         """Where each token's probability comes from, as far as the decoder's longest reply goes."""
         size, rows = self._featurizer.sizes[-1], sharding.data_mesh().size
         targets = stack_padded([brief.extension.encode(tokens, size.reply)], (rows, size.reply))
-        shares = decoder.force(self._module, self._params, *self._inputs([brief], rows, size), targets)
+        inputs = self._inputs([brief], self._encode(brief.hits), rows, size)
+        shares = decoder.force(self._module, self._params, *inputs, targets)
         return sharding.take_rows(jax.device_get(shares), 0)
 
     def warm_up(self, brief: Brief, bulk: bool) -> None:
@@ -104,9 +107,10 @@ class Writer:
                 self._encode_texts([self._featurizer.no_case], rows * devices, size)
         self.shares(blank, [])
 
-    def _inputs(self, briefs: Sequence[Brief], rows: int, size: Size) -> tuple[Sources, EncodedCases]:
-        k = self._featurizer.cases
-        encoded = self._encode([hit for brief in briefs for hit in brief.hits], size)
+    def _inputs(
+        self, briefs: Sequence[Brief], encoded: Mapping[int, EncodedCases], rows: int, size: Size
+    ) -> tuple[Sources, EncodedCases]:
+        k, own = self._featurizer.cases, [encoded[hit.id] for brief in briefs for hit in brief.hits]
         places = [row * k + column for row, brief in enumerate(briefs) for column in range(len(brief.hits))]
 
         def stack(blank: Any, *arrays: np.ndarray) -> np.ndarray:
@@ -115,7 +119,7 @@ class Writer:
                 stacked[place, : len(array)] = array
             return stacked.reshape(rows, k, *stacked.shape[1:])
 
-        cases = jax.tree.map(stack, self._encoded_shape(rows * k, size), *encoded)
+        cases = jax.tree.map(stack, self._encoded_shape(rows * k, size), *own)
         return sharding.shard_batch((stack_sources([brief.sources for brief in briefs], rows, size), cases))
 
     def _shape_of(self, rows: int, size: Size) -> EncodedCases:
@@ -126,17 +130,21 @@ class Writer:
         texts = sharding.shard_batch(stack_cases(cases, rows, size.reply, self._featurizer.context_length))
         return jax.device_get(decoder.encode_cases(self._module, self._params, texts))
 
-    def _encode(self, hits: Sequence[Hit], size: Size) -> list[EncodedCases]:
+    def _encode(self, hits: Sequence[Hit]) -> dict[int, EncodedCases]:
         with self._lock:
-            found = {hit.id: self._encodings.get(hit.id) for hit in hits}
-        missing = {hit.id: self._featurizer.case_texts(hit.indexed.case) for hit in hits if found[hit.id] is None}
-        for ids, count in sharding.in_fixed_batches(list(missing), _CASES_PER_DEVICE, self._featurizer.cases):
+            found = {hit.id: case for hit in hits if (case := self._encodings.get(hit.id)) is not None}
+        unseen = {hit.id: hit.indexed.case for hit in hits if hit.id not in found}
+        missing = {id_: self._featurizer.case_texts(case) for id_, case in unseen.items()}
+        lengths = {id_: len(texts.reply.traits) for id_, texts in missing.items()}
+        longest_first = sorted(missing, key=lengths.__getitem__, reverse=True)
+        for ids, count in sharding.in_fixed_batches(longest_first, _CASES_PER_DEVICE, self._featurizer.cases):
+            size = self._featurizer.size_for(0, lengths[ids[0]])
             replies, summaries = self._encode_texts([missing[id_] for id_ in ids], count, size)
             for row, id_ in enumerate(ids):
-                cut = row, slice(len(missing[id_].reply.traits))
+                cut = row, slice(lengths[id_])
                 found[id_] = sharding.host_copy(EncodedCases(sharding.take_rows(replies, cut), summaries[row]))
         with self._lock:
             for id_ in missing:
                 with contextlib.suppress(ValueError):  # larger than the whole cache
-                    self._encodings[id_] = found[id_]  # type: ignore[assignment]
-        return [found[hit.id] for hit in hits]  # type: ignore[misc]
+                    self._encodings[id_] = found[id_]
+        return found

@@ -234,7 +234,8 @@ class FinetuneTask(_TripletTask):
 
     def _encode(self, params: Params, buffers: Buffers, contexts: dict[str, Any], rng: PRNGKeyArray | None) -> Features:
         """What `ContextEncoder.features` gives, but with gradients."""
-        text = encode_tokens(self._text.model, params["text"], contexts["text"], rng)
+        reader = self._text.model.up_to(self._encoder.head.context_layers)
+        text = encode_tokens(reader, params["text"], contexts["text"], rng)
         question = image = jnp.zeros((len(text), 0))
         if "question" in contexts:
             question = encode_tokens(self._text.model, params["text"], contexts["question"], rng)
