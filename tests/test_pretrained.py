@@ -1,5 +1,8 @@
 import json
+import selectors
+import socket
 
+import huggingface_hub
 import jax
 import numpy as np
 import pytest
@@ -14,6 +17,21 @@ from rerg_jax.retrieval.text_encoder import TextEncoder
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 TEXTS = ["Any ramen nearby?", "Book P.f. Chang's for 6:30 pm, please. 谢谢", ""]
+
+
+def test_a_hub_timeout_that_means_never_is_cut_to_what_a_socket_takes(tmp_path, monkeypatch):
+    def download(model, file):
+        reader, writer = socket.socketpair()
+        with reader, writer, selectors.DefaultSelector() as selector:
+            selector.register(writer, selectors.EVENT_WRITE)
+            selector.select(huggingface_hub.constants.HF_HUB_ETAG_TIMEOUT)
+        (tmp_path / file).write_text(json.dumps({"model_type": "t5"}))
+        return tmp_path / file
+
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_ETAG_TIMEOUT", 10**9)
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
+    with pytest.raises(InputError, match="is not a"):
+        pretrained.load_bert("nobody/no-such-model")
 
 
 def test_weights_round_trip(tmp_path):
@@ -67,7 +85,6 @@ def test_a_saved_published_encoder_cuts_the_oldest_text_and_survives_bfloat16(tm
 
 def resnet18_in_transformers(name):
     """Pairs the arrays by the order in which a ResNet runs them, independently of our renaming."""
-    import huggingface_hub
     import safetensors.torch
     import transformers
 

@@ -15,6 +15,7 @@ from rerg_jax.models.bert import BertShape
 from rerg_jax.models.resnet import ResNetShape
 from rerg_jax.models.weights import load_weights, read_json
 
+_LONGEST_TIMEOUT = 86_400  # seconds
 _TIMM_SHAPES = {
     "resnet18": ResNetShape(64, (64, 128, 256, 512), (2, 2, 2, 2), bottleneck=False),
     "resnet34": ResNetShape(64, (64, 128, 256, 512), (3, 4, 6, 3), bottleneck=False),
@@ -154,6 +155,9 @@ def _find(model: str, file: str) -> epath.Path:
 
     import huggingface_hub  # here, because serving never needs it
 
+    # A timeout that is set to mean "never" overflows in the HTTP client.
+    constants: Any = huggingface_hub.constants
+    constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, _LONGEST_TIMEOUT)
     try:
         # The cache first: a download asks the hub even about a file that it already has.
         cached = huggingface_hub.try_to_load_from_cache(model, file)
