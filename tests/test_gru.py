@@ -24,7 +24,7 @@ def plain_gru(params, inputs, real, hidden, reverse):
 @pytest.mark.parametrize("stepwise", [False, True])
 @pytest.mark.parametrize("reverse", [False, True])
 def test_states_and_gradients_equal_automatic_differentiation(monkeypatch, reverse, stepwise):
-    monkeypatch.setattr(gru, "_stays_in_cache", lambda rows: stepwise)
+    monkeypatch.setattr(gru, "_stays_in_cache", lambda *_: stepwise)
     rng = np.random.default_rng(0)
 
     def normal(*shape):

@@ -13,7 +13,7 @@ from jaxtyping import Array, Bool, Float
 from rerg_jax.models.products import as_operand, kernel_gradient, product, transposed
 
 Hidden = Float[Array, "batch width"]
-_ROWS_WORTH_A_PRODUCT = 32
+_ROWS_WORTH_A_PRODUCT = {"bfloat16": 32, "float32": 64}
 _UNROLLED_STEPS = 4  # on accelerators, where each turn of a loop costs more than its arithmetic
 
 
@@ -50,15 +50,15 @@ def _scan(step: Callable[[Any, Any], tuple[Any, Any]], first: Any, steps: Any, r
     return last, outputs
 
 
-def _stays_in_cache(rows: int) -> bool:
+def _stays_in_cache(rows: int, dtype: DTypeLike) -> bool:
     """Whether to do all of a step's products in that step. Otherwise those that can wait are done for all at once."""
-    return jax.default_backend() == "cpu" and rows >= _ROWS_WORTH_A_PRODUCT
+    return jax.default_backend() == "cpu" and rows >= _ROWS_WORTH_A_PRODUCT[jnp.dtype(dtype).name]
 
 
 def _forward(
     dtype: DTypeLike, reverse: bool, weights: _Weights, first: Hidden, inputs: Array, real: Array
 ) -> tuple[Array, tuple]:
-    stepwise, rows = _stays_in_cache(len(first)), inputs[..., 0].size
+    stepwise, rows = _stays_in_cache(len(first), dtype), inputs[..., 0].size
     input_kernel, kernel = as_operand(weights.input_kernel, dtype, rows), as_operand(weights.kernel, dtype, len(first))
 
     def project(inputs: Array) -> Array:
@@ -77,7 +77,7 @@ def _forward(
 
 def _backward(dtype: DTypeLike, reverse: bool, saved: tuple, gradients: Array) -> tuple[_Weights, Hidden, Array, None]:
     weights, inputs, real, terms = saved
-    stepwise = _stays_in_cache(inputs.shape[1])
+    stepwise = _stays_in_cache(inputs.shape[1], dtype)
     input_kernel, kernel = (transposed(kernel, dtype) for kernel in (weights.input_kernel, weights.kernel))
 
     def pass_on(inputs: Array, hidden: Array, to_input: Array, to_hidden: Array) -> tuple[_Weights, Array]:
