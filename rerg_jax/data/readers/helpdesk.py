@@ -38,6 +38,8 @@ def read_dialogues(path: epath.Path, public: bool, settings: Mapping[str, str]) 
                 raise InputError(f"{place}: the message has no dialogue id")
             position = _position(row[_ORDER], place) if _ORDER in row else 0
             found[identifier].append((position, place, {"role": side, "content": content}))
+        else:
+            left_out["no text"] += 1
     reasons = ", ".join(f"{count} with {reason}" for reason, count in left_out.most_common(_ROLES_SHOWN))
     if missing := {"user", "assistant"} - {message["role"] for rows in found.values() for _, _, message in rows}:
         if left_out:
