@@ -102,6 +102,12 @@ def test_a_conversation_that_has_a_detail_may_be_told_it():
         ("You were born on 4 July 1980.", "July"),
         ("See https://example.com/reset?key=tiger for it.", "tiger"),
         ("Call 06 12 34 56 78.", "34"),
+        *(
+            (f"Call {gap.join(['06', '12', '34', '56', '78'])}.", "34")
+            for gap in ("\xa0", "\u202f", "\u2011", "–", "  ")
+        ),
+        *((f"ask for john{gap}smith please", "smith") for gap in ("\xa0", "  ")),
+        ("It goes to 12\xa0green\xa0lane.", "12"),
     ],
 )
 def test_a_detail_said_in_one_dialogue_is_withheld(reply, detail):

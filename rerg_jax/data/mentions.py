@@ -12,7 +12,7 @@ import regex
 
 from rerg_jax.data.moments import as_moment, find_moments
 from rerg_jax.data.names import find_names
-from rerg_jax.data.tokens import LETTER, plain_key
+from rerg_jax.data.tokens import LETTER, as_typed, plain_key
 
 CONTACT_KINDS = frozenset({"phone", "email", "address"})
 FACT_KINDS = CONTACT_KINDS | {"name"}
@@ -23,7 +23,7 @@ _PATTERNS = {
     kind: regex.compile(rf"(?<!{LETTER})(?:{pattern})(?!{LETTER})", regex.V1 | regex.IGNORECASE)
     for kind, pattern in {
         "email": r"[\w.+-]{1,64}@[\w-]+(?:\.[\w-]+)+",
-        "phone": r"(?:\+|\((?=\d+\)))?\d(?=(?:[ ().-]{0,2}\d){6})\d*(?:(?:[ .-]|\) ?| \()\d+){1,6}|\+\d{7,15}",
+        "phone": r"(?:\+|\((?=\d+\)))?\d(?=(?:[ ().-]{0,2}\d){6})\d*(?:(?:  ?|[.-]|\) ?| \()\d+){1,6}|\+\d{7,15}",
         "address": rf"\d{{1,5}}[a-z]?,? (?:(?!(?:{_NOT_A_STREET}) )[\w'’]+ ){{1,3}}(?:{_STREETS})",
         "code": rf"https?://\S*[\w/]|(?=(?:{LETTER}|[-/]){{0,24}}\d)(?={LETTER}{{4}}|[\w/-]{{6}}){LETTER}+(?:[-/]{LETTER}+)*",
         "number": r"\d+(?:[.,:]\d+)*",
@@ -57,6 +57,7 @@ def _key(kind: str, text: str) -> str:
 
 @functools.lru_cache(maxsize=1 << 14)
 def find_mentions(text: str) -> tuple[Mention, ...]:
+    text = as_typed(text)
     found = [Mention(m.start, m.end, m.kind, m.key) for m in find_moments(text)]
     if _HAS_DIGIT_OR_LINK.search(text):
         for kind, pattern in _PATTERNS.items():
@@ -76,7 +77,7 @@ def find_contacts_and_codes(text: str) -> list[Mention]:
 @functools.lru_cache(maxsize=1 << 16)
 def identify(value: str) -> tuple[str, str]:
     """The kind and key of a field's value."""
-    if moment := as_moment(value):
+    if moment := as_moment(value := as_typed(value)):
         return moment.kind, moment.key
     kind = next((kind for kind, pattern in _PATTERNS.items() if pattern.fullmatch(value)), "value")
     return kind, _key(kind, value)

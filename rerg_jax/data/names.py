@@ -18,7 +18,7 @@ _INTRODUCES = regex.compile(
     r"\b(?:name is|name's|this is|i['’]?m|i am|hi|hello|hey|dear|thanks|thank you|mr|mrs|ms|dr)[,.]? $",
     regex.IGNORECASE | regex.REVERSE,
 )
-_JOINS_NAME = (" ", " & ", "'s ", "’s ")
+_JOINS_NAME = (" ", "  ", " & ", "'s ", "’s ")
 _LONGEST_WORD = 40
 
 

@@ -8,7 +8,7 @@ import itertools
 from collections.abc import Iterable, Sequence
 
 from rerg_jax.data.names import is_ordinary, may_be_name
-from rerg_jax.data.tokens import Token, is_mark, plain_key
+from rerg_jax.data.tokens import Token, as_typed, is_mark, plain_key
 
 PUBLIC_VOTES = 3
 _LONGEST_NAME = 3  # words; a longer run of unknown words is another language, and is guarded word by word
@@ -23,10 +23,12 @@ def _is_word(token: Token) -> bool:
 
 
 def _compounds(tokens: Sequence[Token]) -> list[list[Token]]:
-    """Each token alone, except that words stay with the hyphens between them: "jean-luc" is one name."""
+    """Each token alone, except that a word keeps an odd space after it, and "jean-luc" is one name."""
     compounds: list[list[Token]] = []
     for place, token in enumerate(tokens):
-        if place > 1 and tokens[place - 1].text == "-" and _is_word(token) and _is_word(tokens[place - 2]):
+        if place and not as_typed(token.text).strip(" "):
+            compounds[-1].append(token)
+        elif place > 1 and as_typed(tokens[place - 1].text) == "-" and _is_word(token) and _is_word(tokens[place - 2]):
             hyphen = compounds.pop()
             compounds[-1] += [*hyphen, token]
         else:
@@ -56,7 +58,8 @@ def with_guards(tokens: Sequence[Token]) -> tuple[Token, ...]:
             guarded += _guarded_together(list(itertools.chain(*run)))
         else:
             for compound in run:
-                plain = len(compound) == 1 and compound[0].text.islower() and is_ordinary(compound[0].text)
+                word, *others = filter(_is_word, compound)
+                plain = not others and word.text.islower() and is_ordinary(word.text)
                 guarded += compound if plain else _guarded_together(compound)
     return tuple(guarded)
 

@@ -20,6 +20,7 @@ _WORD = regex.compile(rf"{_DECIMAL}|{_RUN}(?:['’]{_RUN})*|[{_UNSPACED}][{_UNSP
 # Finer than words, so that a value is found in "Hana's" or inside a Chinese clause.
 _UNIT = regex.compile(rf"{_DECIMAL}|{_RUN}|[{_UNSPACED}]\p{{M}}*", regex.V1)
 _UNSPACED_CHARACTER = regex.compile(rf"[{_UNSPACED}]")
+_SPACE, _DASH = regex.compile(r"\p{Zs}"), regex.compile(r"[\u2010-\u2013]")
 _EMOJI = regex.compile(r"\p{So}")
 _NUMBER = regex.compile(r"\d{1,3}(?:,\d{3})+(?:\.\d+)?|\d+\.\d+")
 
@@ -42,6 +43,11 @@ class Unit(NamedTuple):
 @functools.lru_cache(maxsize=1 << 16)
 def is_mark(text: str) -> bool:
     return _UNIT.search(text) is None
+
+
+def as_typed(text: str) -> str:
+    """With a plain space or hyphen for each typographic one, such as a no-break space. No character moves."""
+    return text if text.isascii() else _DASH.sub("-", _SPACE.sub(" ", text))
 
 
 def _usual_gap(before: str, after: str) -> str:
