@@ -97,6 +97,19 @@ def test_samples_follow_the_tempered_distribution_above_the_cutoff(temperature, 
     assert lines[0] == [FAR], "the first line is greedy"
 
 
+def test_sampling_gives_up_a_few_long_lines_but_neither_many_nor_the_first():
+    tail = {B: {C: 1.0}, C: {D: 1.0}}
+    few, many, first = (
+        {START: {A: 15 / 16, B: 1 / 16}} | tail,
+        {START: {A: 0.6, B: 0.4}} | tail,
+        {START: {B: 0.08} | dict.fromkeys(range(D + 1, D + 21), 0.046)} | tail,
+    )
+    few, many, first = replies(SEARCHES["sample"], markov(few, many, first, lines=16))
+    assert sorted(few) == [[]] + [[A]] * 15
+    assert all(many) and [B, C, D] in many
+    assert first[0] == [B, C, D]
+
+
 def test_sampling_near_temperature_zero_is_greedy():
     problem = markov({START: {A: 0.4, B: 0.3, C: 0.3}}, lines=4)
     assert replies(lambda problem: search.sample(problem, 0, 0.005, 0.0), problem) == [[[A]] * 4]

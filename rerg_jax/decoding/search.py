@@ -18,6 +18,7 @@ Step = Callable[[Any, Words], tuple[Any, Probabilities]]  # a state's leading ax
 
 _REPEATED_WORDS = 4  # no run of this many words is written twice
 _BLOCK = 64
+_LINES_PER_STRAGGLER = 8  # waiting for the longest two of 16 samples takes a fifth of the time
 
 
 class Problem(NamedTuple):
@@ -74,10 +75,17 @@ def _unroll(
 
 
 def _independent(
-    problem: Problem, choose: Callable[[Probabilities, Int[Array, ""]], Words]
+    problem: Problem, choose: Callable[[Probabilities, Int[Array, ""]], Words], stragglers: int = 0
 ) -> Int[Array, "batch lines length"]:
     def extend(lines: _Lines, probabilities: Probabilities, time: Int[Array, ""]) -> _Lines:
-        return lines._replace(last=jnp.where(lines.finished, END, choose(probabilities, time)))
+        last = jnp.where(lines.finished, END, choose(probabilities, time))
+        if not stragglers:
+            return lines._replace(last=last)
+        going = last != END
+        given_up = going & (going.sum(-1, keepdims=True) <= stragglers) & ~going[:, :1]
+        return lines._replace(
+            last=jnp.where(given_up, END, last), words=jnp.where(given_up[..., None], END, lines.words)
+        )
 
     return _unroll(problem, extend, jnp.zeros(())).words
 
@@ -112,7 +120,8 @@ def _draw(weights: Probabilities, quantiles: Float[Array, " lines"]) -> Words:
 def sample(problem: Problem, seed: int, temperature: float, cutoff: float) -> Int[Array, "batch lines length"]:
     """The first line is greedy. The others never draw a word less than `cutoff` times as likely as the best.
 
-    Every conversation gets the same evenly spread quantiles, so a reply does not depend on its batch mates.
+    Every conversation gets the same evenly spread quantiles, so a reply does not depend on its batch mates. Once the
+    first line and all but an eighth of the lines have ended, the rest are given up and come back empty.
     """
     count = problem.active.shape[1]
     jitter_key, order_key = jax.random.split(jax.random.key(seed))
@@ -125,7 +134,7 @@ def sample(problem: Problem, seed: int, temperature: float, cutoff: float) -> In
         kept = jnp.where(probabilities >= cutoffs * best, probabilities, 0)
         return _draw(kept if temperature == 1 else (kept / best) ** (1 / temperature), quantiles[time])
 
-    return _independent(problem, choose)
+    return _independent(problem, choose, count // _LINES_PER_STRAGGLER)
 
 
 def beam(problem: Problem, length_penalty: float) -> Int[Array, "batch lines length"]:

@@ -84,7 +84,9 @@ class Writer:
         for part, (words, weights) in jax.device_get(running):
             for place, lines, own_weights in zip(part, words.tolist(), weights, strict=False):
                 brief = briefs[place]
-                drafts[place] = Drafts(list(map(brief.extension.decode, lines)), own_weights[: len(brief.hits)])
+                drafts[place] = Drafts(
+                    list(filter(None, map(brief.extension.decode, lines))), own_weights[: len(brief.hits)]
+                )
         return [drafts[place] for place in range(len(briefs))]
 
     def shares(self, brief: Brief, tokens: Sequence[Token]) -> Shares:
