@@ -1,6 +1,6 @@
 """Times each command on generated support chats, at one size and at ten times that. Prints a line of JSON for each.
 
-usage: stages.py [--chats 450] [--steps 50]
+usage: stages.py [--chats 400] [--steps 50]
 
 Every training loop is held to `--steps`, so that what grows is the work around it. `add` and `respond` get new chats, a
 tenth as many as were trained on. The first size also fills the compilation cache, which the second then finds warm.
@@ -55,7 +55,7 @@ def measure(count: int, steps: int, folder: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--chats", type=int, default=450)
+    parser.add_argument("--chats", type=int, default=400)
     parser.add_argument("--steps", type=int, default=50)
     args = parser.parse_args()
     for count in (args.chats, 10 * args.chats):
