@@ -2,7 +2,8 @@
 
 usage: encoders.py [--text MODEL] [--image MODEL]
 
-PyTorch gets the better of float32 and bfloat16 autocast. `train` is a forward and a backward pass, without dropout.
+PyTorch gets the better of float32 and, where native, bfloat16.
+`train` is a forward and a backward pass, without dropout.
 """
 
 import argparse
@@ -19,7 +20,7 @@ from rerg_jax.evaluation.timing import measure
 from rerg_jax.models.weights import for_inference
 from rerg_jax.retrieval.image_encoder import ImageEncoder, encode_pixels
 from rerg_jax.retrieval.text_encoder import TextEncoder, Tokens, encode_tokens
-from rerg_jax.runtime import keep_freed_memory
+from rerg_jax.runtime import keep_freed_memory, matmul_dtype
 from rerg_jax.settings import preset_config
 
 TEXTS, TOKENS, PICTURES, SECONDS = 32, 64, 8, 1.0
@@ -43,7 +44,8 @@ def torch_times(name: str, inputs: torch.Tensor) -> dict[str, float]:
             total.backward()
 
     def best(train: bool) -> float:
-        return min(measure(lambda b=bfloat16: run(train, b), SECONDS)["median_ms"] for bfloat16 in (False, True))
+        choices = {False, matmul_dtype("auto") != jax.numpy.float32}  # emulated, bfloat16 takes minutes
+        return min(measure(lambda b=bfloat16: run(train, b), SECONDS)["median_ms"] for bfloat16 in choices)
 
     return {"embed": best(False), "train": best(True)}
 

@@ -31,7 +31,7 @@ def timings(workdir: Path, asked: Sequence[Dialogue]) -> dict:
     adding = []
     for number in range(20):
         started = time.perf_counter()
-        bot.correct([{"role": "user", "content": f"Is locker {number} free?"}], "Yes, it is.")
+        bot.correct([{"role": "user", "content": f"Is locker {number} in {asked[0].id} free?"}], "Yes, it is.")
         adding.append(time.perf_counter() - started)
     return result | {"correct": summarize(adding)}
 
