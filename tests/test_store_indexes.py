@@ -57,6 +57,14 @@ def test_equal_vectors_come_lowest_id_first_in_any_batch(backend):
     assert index.search(vectors[:3], 4)[1].ids.tolist() == [1, 4, 7, 10]
 
 
+@pytest.mark.parametrize("copies", [6, 101, 500])
+def test_noise_in_the_last_bits_does_not_choose_among_equal_vectors(backend, copies):
+    vectors = np.tile(clustered(3), (copies, 1))
+    noisy = vectors + np.random.default_rng(0).normal(0, 1e-7, vectors.shape).astype(np.float32)
+    found = DenseIndex.build(noisy).search(clustered(20, seed=1), 4)
+    assert all(hits.ids.tolist() == list(range(hits.ids[0] % 3, 12, 3)) for hits in found)
+
+
 @pytest.mark.parametrize("bad", [np.nan, np.inf])
 def test_rows_and_queries_that_are_not_finite_are_refused(backend, bad):
     vectors = clustered(30)

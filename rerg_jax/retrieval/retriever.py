@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import cachetools
@@ -24,11 +24,11 @@ from rerg_jax.retrieval.context_encoder import ContextEncoder
 from rerg_jax.retrieval.indexing import IndexedCase, Indexer, Probe
 from rerg_jax.retrieval.shortlist import Shortlist, describe, merge_hits
 from rerg_jax.retrieval.terms import FIELDS, QUESTION, SITUATION, Idf, Terms
+from rerg_jax.store.hits import best_first
 from rerg_jax.store.snapshot import Snapshot
 
 _CACHED_CASES = 50_000
 _LISTS_PER_DEVICE = 32
-_SCORE_DECIMALS = 4
 _MOST_PRECEDENTS = 2  # with more, their replies agree often enough for the re-ranker to find them
 _ONLY_THE_QUESTION = np.eye(len(FIELDS), dtype=np.float32)[QUESTION]
 
@@ -121,9 +121,7 @@ class Retriever:
             scores = [[c.vector @ p.vector for c in cases.values()] for p, cases in zip(probes, found, strict=True)]
         results = []
         for probe, cases, own_scores in zip(probes, found, scores, strict=True):
-            hits = list(map(Hit, cases, cases.values(), map(float, own_scores)))
-            # Equal cases differ in their scores' last bits, by their place in a batch. Their order must not.
-            hits.sort(key=lambda hit: (-round(hit.score, _SCORE_DECIMALS), hit.id))
+            hits = _ranked(cases, own_scores)
             precedent = _precedent(probe, cases) if self.model.reranker else None
             hits.sort(key=lambda hit: hit.id != precedent)
             familiarity = _familiarity(probe, list(cases.values()))
@@ -154,7 +152,14 @@ class Retriever:
         return found
 
     def _nearest_within(self, probe: Probe, ids: Sequence[int], size: int) -> dict[int, IndexedCase]:
-        return dict(sorted(self.cases(ids).items(), key=lambda item: -(item[1].vector @ probe.vector))[:size])
+        cases = self.cases(ids)
+        hits = _ranked(cases, [case.vector @ probe.vector for case in cases.values()])
+        return {hit.id: hit.indexed for hit in hits[:size]}
+
+
+def _ranked(cases: dict[int, IndexedCase], scores: Iterable[Any]) -> list[Hit]:
+    hits = list(map(Hit, cases, cases.values(), map(float, scores)))
+    return [hits[place] for place in best_first(np.array(list(cases)), np.array([hit.score for hit in hits]))]
 
 
 def _precedent(probe: Probe, cases: dict[int, IndexedCase]) -> int | None:

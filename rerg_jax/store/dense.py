@@ -11,7 +11,7 @@ from jaxtyping import Bool, Float32, Int
 
 from rerg_jax.store.arrays import map_array
 from rerg_jax.store.entries import Vector, Vectors
-from rerg_jax.store.hits import NO_HITS, Hits, best
+from rerg_jax.store.hits import NO_HITS, TIE, Hits, best
 from rerg_jax.store.partition import Partition
 
 try:
@@ -113,7 +113,7 @@ class DenseIndex:
                 scores[exclude[query]] = -np.inf
                 rows = np.flatnonzero(np.isfinite(scores) if allowed is None else np.isfinite(scores) & allowed)
                 if len(rows) > k:
-                    rows = rows[scores[rows] >= np.partition(scores[rows], -k)[-k] - ROUNDING]
+                    rows = rows[scores[rows] >= np.partition(scores[rows], -k)[-k] - TIE - ROUNDING]
                 found[query] = self._reorder(rows, queries[query], k)
         return [found[query] for query in range(len(queries))]
 
@@ -131,7 +131,10 @@ class DenseIndex:
         visited = min(leaves, effort * max(64, leaves // 12)) if self._has_tree else None
         rows, scores = self._searcher.search_batched(queries, count, count, visited)
         # ScaNN pads a short answer with row 0 and a NaN score.
-        return [row[real].astype(np.int64) for row, real in zip(rows, ~np.isnan(scores), strict=True)]
+        real = ~np.isnan(scores)
+        if not self._has_tree and count < len(self):  # an exact answer cannot hold only some of several equal rows
+            real &= scores > scores[:, -1:] + TIE + ROUNDING
+        return [row[kept].astype(np.int64) for row, kept in zip(rows, real, strict=True)]
 
     def _reorder(self, rows: Int[np.ndarray, " n"], query: Vector, k: int) -> Hits:
         return best(rows, np.einsum("nw,w->n", self.vectors[rows], query), k)

@@ -26,7 +26,7 @@ from rerg_jax.retrieval.shortlist import FEATURES, Shortlist, describe, merge_hi
 from rerg_jax.retrieval.terms import Idf, query_fields, reply_field, role_words
 from rerg_jax.sharding import take_rows
 from rerg_jax.store.dense import DenseIndex
-from rerg_jax.store.hits import NO_HITS
+from rerg_jax.store.hits import NO_HITS, best_first
 from rerg_jax.store.lexical import LexicalIndex
 from rerg_jax.tasks.positives import mine_positives
 from rerg_jax.tasks.rerank import RerankTask
@@ -92,7 +92,7 @@ class RetrieverTraining:
             for reranker, rows in self._cross_fit(train_reranker, by_fold=True):
                 if len(rows):
                     neighbours.scores[rows] = rerank(self._settings, reranker, take_rows(lists, rows))
-        order = np.argsort(-neighbours.scores, axis=1, kind="stable")
+        order = np.stack(list(map(best_first, *neighbours)))
         indexer = Indexer(encoder, self._idf, View(config.data.use_facts))
         model = RetrievalModel(indexer, reranker, self._filler.wording, self._filler.facts_from_lookup)
         return model, features, Neighbours(*(np.take_along_axis(array, order, 1) for array in neighbours))
