@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Float
 
-from rerg_jax.data.tokens import Token
+from rerg_jax.data.tokens import Token, detokenize, plain_key
 from rerg_jax.metrics.agreement import grams, overlap, shared_grams
 from rerg_jax.retrieval.retriever import Retrieved, Retriever
 
-_AGREEMENT_TEMPERATURE = 0.05
+_AGREEMENT_TEMPERATURE = 0.02  # so low that one differing name outweighs any γ
 _SEARCHED_PER_SENT = 4  # some of the nearest may be private
 
 
@@ -18,10 +18,17 @@ def weigh_by_reply(
 ) -> Float[np.ndarray, " cases"]:
     """γ, shifted to the cases that say what the reply says, so that words and picture agree."""
     agreement = overlap(shared_grams([*map(grams, case_replies), grams(reply)]), 0.5)[:-1, -1]
-    values = {token.key for token in reply if token.key}
-    agreement += [values == {token.key for token in case if token.key} for case in case_replies]
+    values = {plain_key(token.text) for tokens in (*case_replies, reply) for token in tokens if token.key}
+    stated = _stated(values, reply)
+    agreement += [stated == _stated(values, case) for case in case_replies]
     weights = (case_weights + 1e-3) * np.exp((agreement - agreement.max(initial=0)) / _AGREEMENT_TEMPERATURE)
     return weights / max(weights.sum(), 1e-30)
+
+
+def _stated(values: set[str], tokens: Sequence[Token]) -> set[str]:
+    """By the text, since the decoder may spell a name in plain words and not copy it."""
+    text = f" {plain_key(detokenize(tokens))} "
+    return {value for value in values if f" {value} " in text}
 
 
 def choose_pictures(
