@@ -129,3 +129,17 @@ IN_JUNE = situation(user("In June, on the 5th.", state={"date": "the 5th"}))
 )
 def test_the_words_beside_a_value_are_fitted_to_it(now, candidate, fitted):
     assert revised(candidate, now) == (fitted, False)
+
+
+@pytest.mark.parametrize(
+    ("candidate", "fitted"),
+    [
+        ("I found 2 restaurant nearby.", "I found 2 restaurants nearby."),
+        ("Here is a 2 restaurant list.", "Here is a 2 restaurant list."),
+        ("I found 2 in total.", "I found 2 in total."),
+        ("Try the number 9 restaurant.", "Try the number 9 restaurant."),
+    ],
+)
+def test_a_counted_noun_takes_the_plural_that_past_replies_gave_it(candidate, fitted):
+    reviser = Reviser(ABOUT_HANA, FILLER, [tokenize("There are 5 restaurants.")])
+    assert detokenize(reviser.revise(Parser(ABOUT_HANA).parse(candidate)).tokens) == fitted

@@ -67,7 +67,7 @@ class Composer:
         ]
 
     def _ballot(self, retrieved: Retrieved, lines: list[list[Token]], cases: list[list[Token]]) -> Ballot:
-        past_replies = (indexed.case.reply for indexed in retrieved.shortlist.values())
+        past_replies = [indexed.case.reply for indexed in retrieved.shortlist.values()]
         reviser = Reviser(retrieved.probe.query.situation, self.retriever.filler, past_replies)
 
         @functools.cache

@@ -3,7 +3,8 @@
 The rules are English, and match no word of another language.
 """
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
 
 from rerg_jax.data.moments import MONTHS
 from rerg_jax.data.names import singular
@@ -12,9 +13,16 @@ from rerg_jax.data.tokens import Token
 
 _DAYS_WITHOUT_ON = frozenset({"today", "tonight", "tomorrow", "yesterday", "later today"})
 _SINGULAR_VERBS = {"are": "is", "were": "was"}
+_DETERMINERS = frozenset({"a", "an", "the", "this", "that", "your", "our"})
 
 
-def fit_to_values(sentence: Sequence[Token], situation: Situation) -> list[Token]:
+def counted_nouns(replies: Iterable[Sequence[Token]]) -> dict[str, str]:
+    """The plurals that follow a number in these replies, by their singulars."""
+    pairs = (pair for reply in replies for pair in itertools.pairwise(reply))
+    return {noun: word.text for number, word in pairs if number.text.isdecimal() and (noun := singular(word.text))}
+
+
+def fit_to_values(sentence: Sequence[Token], situation: Situation, plurals: Mapping[str, str]) -> list[Token]:
     fitted: list[Token] = []
     for token in sentence:
         before = fitted[-1] if fitted else Token("")
@@ -22,6 +30,9 @@ def fit_to_values(sentence: Sequence[Token], situation: Situation) -> list[Token
             token = Token(noun)
             if len(fitted) > 2 and fitted[-3].text.lower() == "there" and fitted[-2].text in _SINGULAR_VERBS:
                 fitted[-2] = Token(_SINGULAR_VERBS[fitted[-2].text])
+        elif token.text in plurals and before.text.isdecimal() and before.text != "1" and _counts(before, token):
+            if len(fitted) < 2 or fitted[-2].text.lower() not in _DETERMINERS:  # "a 3 day stay" is right
+                token = Token(plurals[token.text])
         elif before.text == "on" and token.text.lower() in _DAYS_WITHOUT_ON and _has_value(fitted, token):
             fitted.pop()
         elif token.kind == "day" and before.text in MONTHS and not situation.has(before.text.lower()):

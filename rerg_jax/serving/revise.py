@@ -1,7 +1,7 @@
 """Revise: the step after retrieve and reuse, which mends a candidate reply or turns it down."""
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from rerg_jax.data.filling import HIDDEN, Filler
@@ -10,7 +10,7 @@ from rerg_jax.data.moments import MONTHS
 from rerg_jax.data.names import is_ordinary
 from rerg_jax.data.roles import Situation, Value, field_value, row_name
 from rerg_jax.data.tokens import Token, detokenize, sentences
-from rerg_jax.serving.grammar import fit_to_values
+from rerg_jax.serving.grammar import counted_nouns, fit_to_values
 
 
 class Revised(NamedTuple):
@@ -19,10 +19,11 @@ class Revised(NamedTuple):
 
 
 class Reviser:
-    def __init__(self, situation: Situation, filler: Filler, past_replies: Iterable[Sequence[Token]] = ()) -> None:
+    def __init__(self, situation: Situation, filler: Filler, past_replies: Sequence[Sequence[Token]] = ()) -> None:
         self._situation, self._filler = situation, filler
         addresses = [token for reply in past_replies for token in reply if token.kind == "address"]
         self._spellings = {token.key: token.text for token in reversed(addresses)}
+        self._plurals = counted_nouns(past_replies)
         self._rows = {row_name(row): row for row in (*(situation.rows or ()), *situation.chosen_rows.values())}
 
     def revise(self, tokens: Sequence[Token]) -> Revised:
@@ -42,7 +43,7 @@ class Reviser:
                     if old != new
                 ]
                 kept.append(mended)
-        fitted = (token for sentence in kept for token in fit_to_values(sentence, self._situation))
+        fitted = (token for sentence in kept for token in fit_to_values(sentence, self._situation, self._plurals))
         return Revised(list(map(self._punctuated, fitted)), tuple(notes))
 
     def _punctuated(self, token: Token) -> Token:
