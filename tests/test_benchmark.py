@@ -50,6 +50,7 @@ def test_a_gpu_that_jax_does_not_use_stops_the_benchmark(monkeypatch, tmp_path):
         run(["benchmark:tiny", f"--workdir={tmp_path / 'workdir'}"])
 
 
+@pytest.mark.full
 def test_nothing_compiles_once_warm_whatever_the_lengths_or_the_store(workdir, caplog):
     bot = Responder.load(workdir)
     bot.warm_up()

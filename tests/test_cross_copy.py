@@ -115,6 +115,7 @@ def test_loss_and_gradients_stay_finite_with_shut_gates_an_empty_context_or_no_c
         assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(evaluate(*arguments))), name
 
 
+@pytest.mark.full
 @both_variants
 def test_a_tiny_model_overfits_and_copies_words_outside_its_vocabulary(variant, tmp_path):
     count = {"matching": 250, "as_printed": 700}[variant]

@@ -8,6 +8,8 @@ from chat_helpers import chat, contents, read_jsonl, record, rerg, steps, train_
 from rerg_jax import Responder
 from rerg_jax.data.readers import read_corpus
 
+pytestmark = pytest.mark.full
+
 OTHER_SCRIPTS = {
     "你们几点开门？": "我们每天早上九点开门，周日休息。",
     "هل لديكم توصيل إلى المنزل؟": "نعم، التوصيل مجاني داخل المدينة.",
@@ -76,7 +78,6 @@ def test_held_out_dialogues_are_served_and_only_scoring_leaves_them_out(source, 
     assert cited and held_out.isdisjoint(case.partition("#")[0] for case in cited)
 
 
-@pytest.mark.full
 def test_retraining_on_a_later_export_keeps_what_was_taught_and_removed(shop, replies, tmp_path):
     copy = shutil.copytree(shop, tmp_path / "copy")
     bot = Responder.load(copy)
@@ -97,7 +98,6 @@ def test_retraining_on_a_later_export_keeps_what_was_taught_and_removed(shop, re
     ] == []
 
 
-@pytest.mark.full
 def test_the_papers_recipe_runs_through_at_a_small_size(tmp_path):
     small = {"text.model": "", "text.max_tokens": 32, "moco.model": "", "moco.image_size": 32, "moco.view_size": 32}
     small |= {"moco.queue_size": 64, "reuse.width": 32, "reuse.context_length": 64, "reuse.reply_length": 24}
